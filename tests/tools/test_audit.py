@@ -74,7 +74,7 @@ def test_a_clue_that_shows_only_the_class_is_worthless_and_the_interval_is_hones
     for rng in map(np.random.default_rng, range(60)):
         candidates = skewed_candidates(rng)
         clues = {d: [5 * (candidates.labels == d) + rng.normal(size=600) for _ in range(3)] for d in range(5)}
-        leak = measure(best_scores(calibrated(clues, candidates.labels), candidates), candidates)
+        leak = measure(best_scores(calibrated(clues, candidates.labels, rng.random(600)), candidates), candidates)
         covered.append(leak.low < 0.5 < leak.high)
     assert 0.8 <= np.mean(covered) < 1
 
@@ -84,7 +84,20 @@ def test_calibration_finds_a_small_leak_under_large_differences_between_images()
     candidates, ease = skewed_candidates(rng), 20 * rng.normal(size=600)
     clues = {d: [ease + 2 * (candidates.owners == d) + rng.normal(size=600)] for d in range(5)}
     assert measure({d: clue for d, (clue,) in clues.items()}, candidates).auc < 0.6
-    assert measure(best_scores(calibrated(clues, candidates.labels), candidates), candidates).auc > 0.85
+    assert (
+        measure(best_scores(calibrated(clues, candidates.labels, rng.random(600)), candidates), candidates).auc > 0.85
+    )
+
+
+def test_a_leak_of_only_the_hard_images_is_found_and_shows_as_exposed():
+    rng = np.random.default_rng(0)
+    candidates, is_hard = skewed_candidates(rng), 1.0 * (rng.random(600) < 0.2)
+    clues = {d: [4 * is_hard * (candidates.owners == d) + (3 - 2 * is_hard) * rng.normal(size=600)] for d in range(5)}
+    blind, informed = (
+        measure(best_scores(calibrated(clues, candidates.labels, hardness), candidates), candidates)
+        for hardness in (np.zeros(600), is_hard)
+    )
+    assert blind.exposed < 0.06 and informed.exposed == pytest.approx(0.2, abs=0.06) and informed.auc < 0.7
 
 
 def test_the_record_is_bounded_and_spans_the_run(tmp_path, monkeypatch):

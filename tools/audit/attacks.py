@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.special import softmax
 
 from coordinator.run_store import open_run
 from coordinator.settings import stored_values
 from edge_client.device_store import DeviceStore
 from edge_client.flock.features import edges, network_features
-from edge_client.flock.geometry import Axes, unit
+from edge_client.flock.geometry import Axes, Probe
 from edge_client.model_keeper import stored_model
 from edge_client.tasks.weights import load_weights
 from edge_client.training.images import Pool
@@ -55,6 +56,16 @@ class Attacker:
     def clues(self, kind: str, device: int, uploads: list[Upload]) -> Clues:
         attack: Callable[[int, list[Upload]], Clues] = getattr(self, f"_from_{kind}")
         return attack(device, uploads)
+
+    @cached_property
+    def hardness(self) -> np.ndarray:
+        """How much a probe that has learnt from the other candidates doubts each one's class."""
+        features, labels = edges(self._pool), self._labels
+        points, doubts, folds = Axes.of(features).place(features), np.zeros(len(labels)), np.arange(len(labels)) % 5
+        for held in (folds == fold for fold in np.unique(folds)):
+            probe = Probe.fit(points[~held], labels[~held], np.ones((~held).sum()), self._classes)
+            doubts[held] = 1 - softmax(probe.logits(points[held]), axis=1)[np.arange(held.sum()), labels[held]]
+        return doubts
 
     def _from_pins(self, device: int, uploads: list[Upload]) -> Clues:
         """Pins of the candidate's class among its neighbours. One that few other images could explain says most."""
@@ -144,7 +155,7 @@ class Attacker:
         spaces = []
         for describe in (edges, *encoders):
             axes = Axes.of(features := describe(self._public))
-            spaces.append((unit(axes.place(describe(self._pool))), unit(axes.place(features))))
+            spaces.append((axes.place(describe(self._pool)), axes.place(features)))
         return spaces
 
 

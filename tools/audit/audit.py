@@ -38,7 +38,7 @@ def audit(
             sent = ((device, recording.uploads(device, kind)) for device in devices)
             clues = {device: attacker.clues(kind, device, uploads) for device, uploads in sent if uploads}
             if any(device in candidates.owners for device in clues):
-                features = calibrated(clues, candidates.labels)
+                features = calibrated(clues, candidates.labels, attacker.hardness)
                 leaks[kind] = measure(best_scores(features, candidates), candidates)
                 silent = np.zeros_like(next(iter(features.values())))
                 for device in devices:

@@ -12,3 +12,4 @@ class Leak(msgspec.Struct):
     low: float
     high: float
     members: int
+    exposed: float | None = None  # the share of members that outrank over 99% of outsiders, which a mean can hide

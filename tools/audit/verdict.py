@@ -11,12 +11,16 @@ from .leak import Leak
 Z_95 = 1.96
 REGULARISATION = 0.01  # scikit-learn's C: there are few members, and the clues are alike
 FOLDS = 5
+FALSE_ALARMS = 0.01
 
 
-def calibrated(clues: Mapping[int, Sequence[np.ndarray]], labels: np.ndarray) -> dict[int, np.ndarray]:
+def calibrated(
+    clues: Mapping[int, Sequence[np.ndarray]], labels: np.ndarray, hardness: np.ndarray
+) -> dict[int, np.ndarray]:
     """For each device, candidates × features: its clues, and how far they stand out from the other devices'.
 
-    An easy image scores high against every device, so only the difference shows membership.
+    An easy image scores high against every device, so only the difference shows membership. A hard image leaves
+    the deepest mark, so each feature comes again, times the candidate's `hardness`.
     """
     raw = {device: np.stack(each, 1) for device, each in clues.items()}
     scaled = {device: _standardised(each, labels) for device, each in raw.items()}
@@ -25,7 +29,9 @@ def calibrated(clues: Mapping[int, Sequence[np.ndarray]], labels: np.ndarray) ->
         others = [each for other, each in values.items() if other != device]
         return _standardised(values[device] - (np.mean(others, 0) if others else 0), labels)
 
-    return {device: np.hstack([scaled[device], excess(raw, device), excess(scaled, device)]) for device in raw}
+    plain = {device: np.hstack([scaled[device], excess(raw, device), excess(scaled, device)]) for device in raw}
+    weight = hardness[:, None] / (hardness.std() + 1e-9)
+    return {device: np.hstack([each, weight * each, weight]) for device, each in plain.items()}
 
 
 def _standardised(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -75,4 +81,5 @@ def measure(scores: Mapping[int, np.ndarray], candidates: Candidates) -> Leak:
             influence[outsiders] += (won - won.mean(1, keepdims=True)).sum(0) / outsiders.sum()
     auc = float(np.mean(wins))
     error = Z_95 * float(np.sqrt(np.var(wins) / len(wins) + np.square(influence / len(wins)).sum()))
-    return Leak(auc, max(0.0, auc - error), min(1.0, auc + error), len(wins))
+    exposed = float(np.mean(np.array(wins) > 1 - FALSE_ALARMS))
+    return Leak(auc, max(0.0, auc - error), min(1.0, auc + error), len(wins), exposed)

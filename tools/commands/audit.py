@@ -29,6 +29,10 @@ def audit(
     if as_json:
         print(msgspec.json.format(msgspec.json.encode(leaks)).decode())
         return
-    rows = [(kind, f"{x.auc:.3f}", f"{x.low:.3f} to {x.high:.3f}", x.members) for kind, x in leaks.items()]
-    show(table(["sent", "AUC", "95% interval", "members"], rows))
-    print("0.5 is a blind guess, and 1 is certainty. A stronger attack may do better.")
+    rows = [
+        (kind, f"{leak.auc:.3f}", f"{leak.low:.3f} to {leak.high:.3f}", f"{leak.exposed:.1%}", leak.members)
+        for kind, leak in leaks.items()
+    ]
+    show(table(["sent", "AUC", "95% interval", "exposed", "members"], rows))
+    print("An AUC of 0.5 is a blind guess, and 1 is certainty. A stronger attack may do better.")
+    print("Exposed is the share of members found with 1% false alarms; by chance it is 1%.")

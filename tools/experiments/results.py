@@ -112,6 +112,7 @@ def _row(label: str, entries: list[Entry]) -> dict[str, object]:
         "a round": format_bytes(statistics.fmean(report.round_bytes for report in reports)),
         "in all": format_bytes(statistics.fmean(report.total_bytes for report in reports)),
         "leak AUC": _spread([entry.leaks[EVERYTHING].auc for entry in entries if entry.leaks], 1, 3),
+        "exposed %": _spread([entry.leaks[EVERYTHING].exposed for entry in entries if entry.leaks], 100, 1),
     }
 
 
