@@ -17,7 +17,7 @@ from .estimate import Estimate, Sizing
 from .public_set import UsesPublicSet
 
 VOTES_LAST = 3  # rounds, after which an absent device's votes no longer count. Its pins always do.
-NEIGHBOUR_SHARE = 1 / 30
+NEIGHBOUR_SHARE = 2 / 3  # of one class's samples, reckoned for ten classes if there are fewer
 
 
 @dataclass(frozen=True)
@@ -26,13 +26,13 @@ class Flock(UsesPublicSet):
 
     public_size: int = option(3000, "M, the most samples in the public set", low=10, high=MAX_PUBLIC)
     neighbours: int = option(
-        0, "a pin is drawn from this many nearest public samples; 0 is a 30th of them", high=MAX_NEIGHBOURS
+        0, "a pin is drawn from this many nearest public samples; 0 suits M and the classes", high=MAX_NEIGHBOURS
     )
-    candidates: int = option(4, "a pin is the best of this many draws; more teach and leak more", low=1, high=100)
+    candidates: int = option(16, "a pin is the best of this many draws; more teach and leak more", low=1, high=100)
     pins_per_image: int = option(6, "most pins from one labelled image in the whole run", high=MAX_PINS_PER_IMAGE)
     encoder: bool = option(False, "devices download an ImageNet ResNet-18 (47 MB), and pin by it if it does better")
     audit: bool = option(True, "devices check their labels against the fleet's, and correct them")
-    agreement: float = option(0.8, "share of the votes on a sample that makes it agreed", high=1)
+    agreement: float = option(0.5, "share of the votes on a sample that makes it agreed", high=1)
     round_bytes: int = option(1400, "most payload per device and round, up plus down", low=200, high=MAX_ALLOWANCE)
 
     def shares(self) -> tuple[str, ...]:
@@ -46,7 +46,8 @@ class Flock(UsesPublicSet):
         shape = samples, classes = fleet.state["public_count"], len(fleet.spec.classes)
         nothing = np.full(samples, classes, np.int16)
         pinned, agreed = fleet.state.get("pinned", nothing), fleet.state.get("agreed", nothing)
-        neighbours = self.neighbours or min(MAX_NEIGHBOURS, max(3, round(NEIGHBOUR_SHARE * samples)))
+        suited = round(NEIGHBOUR_SHARE * samples / max(10, classes))
+        neighbours = self.neighbours or min(MAX_NEIGHBOURS, max(3, suited))
         settings = neighbours, self.candidates, self.pins_per_image, self.encoder, self.audit
 
         def build(peer: Peer) -> PinAndVote:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("fedflock.device")
 
+VERSION = 2  # raise it when points are placed differently, so that a stored atlas is made again
 MOST_IMAGES = 10_000  # labelled, and as many unlabelled
 MOST_COMPARED = 500
 FEWEST_COMPARED = 10
@@ -43,7 +44,8 @@ def atlas_of(task: PinAndVote, bench: "Workbench") -> Atlas:
     )
     own = bench.labelled_rows[placed], unlabelled
     pools = [bench.pool(train.images, rows) for rows in own]
-    fingerprint = hashlib.sha256(repr([task.encoder, *(train.ids[rows].tolist() for rows in own)]).encode()).digest()
+    made_from = [VERSION, task.encoder, *(train.ids[rows].tolist() for rows in own)]
+    fingerprint = hashlib.sha256(repr(made_from).encode()).digest()
     if bench.state.get("atlas_of") != fingerprint:
         describe, axes, public, labelled = _best_space(task, bench, pools[0], bench.given_labels[placed])
         points = public, labelled, axes.place(describe(pools[1])) if len(pools[1]) else public[:0]

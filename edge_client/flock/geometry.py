@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 DIMENSIONS = 256
-RIDGE = 0.2
-LOGIT_SCALE = 10.0  # turns a probe's scores, which are near 0 or 1, into logits
+RIDGE = 5e-4
+LEAST_SCALE = 10  # from a probe's scores to logits; more classes shrink the scores, so it is at least their number
 _CLASS_SMOOTHING = 3.0  # so that a stray pin does not weigh as much as a whole class
 
 
 @dataclass(frozen=True)
 class Axes:
-    """The principal axes of the public set's features, in units of their usual spread."""
+    """The principal axes of the public set's features."""
 
     centre: np.ndarray
     directions: np.ndarray
@@ -20,23 +20,18 @@ class Axes:
     @classmethod
     def of(cls, public: np.ndarray) -> "Axes":
         centred = public - public.mean(0)
-        variances, directions = np.linalg.eigh(centred.T @ centred / len(public))
-        return cls(public.mean(0), directions[:, -DIMENSIONS:] / np.sqrt(variances.mean() + 1e-8))
+        return cls(public.mean(0), np.linalg.eigh(centred.T @ centred)[1][:, -DIMENSIONS:])
 
     def place(self, features: np.ndarray) -> np.ndarray:
-        return (features - self.centre) @ self.directions
-
-
-def unit(points: np.ndarray) -> np.ndarray:
-    """Likeness is the dot product of these. Whitening them would teach a little more, and leak much more."""
-    return points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-9)
+        """Unit vectors, whose dot product is their likeness. Whitening would teach a little more, and leak more."""
+        points = (features - self.centre) @ self.directions
+        return points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-9)
 
 
 def nearest(points: np.ndarray, public: np.ndarray, count: int) -> np.ndarray:
     """For each point, the rows of its `count` nearest public samples, in no order."""
-    count, samples = min(count, len(public)), unit(public)
-    batches = np.array_split(points, len(points) // 256 + 1)
-    return np.concatenate([np.argpartition(-batch @ samples.T, count - 1)[:, :count] for batch in batches])
+    count, batches = min(count, len(public)), np.array_split(points, len(points) // 256 + 1)
+    return np.concatenate([np.argpartition(-batch @ public.T, count - 1)[:, :count] for batch in batches])
 
 
 @dataclass(frozen=True)
@@ -56,10 +51,11 @@ class Probe:
         centred = points - centre
         spread = (centred.T * weights) @ centred + RIDGE * np.eye(len(centre), dtype=np.float32)
         slopes = np.linalg.solve(spread, centred.T @ targets)
-        return cls(slopes, targets.sum(0) - centre @ slopes)
+        scale = max(LEAST_SCALE, len(np.unique(labels)))
+        return cls(scale * slopes, scale * (targets.sum(0) - centre @ slopes))
 
     def logits(self, points: np.ndarray) -> np.ndarray:
-        return LOGIT_SCALE * (points @ self.slopes + self.offsets)
+        return points @ self.slopes + self.offsets
 
 
 def round_trip_accuracy(points: np.ndarray, labels: np.ndarray, public: np.ndarray, reach: int, classes: int) -> float:

@@ -1,12 +1,13 @@
-"""Turning labels into pins. Every pin tells a little about its image, so each image has a budget for the whole run.
+"""Turning labels into pins. Every pin tells a little about its image, so an image is pinned only while the fleet needs
+it, and within a budget for the whole run.
 
 What was drawn is kept in the device's `state`, which never rolls back. If the coordinator loses a reply, it gets the
-same pins again, and no fresh ones.
+same pins again.
 """
 
 import hashlib
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,61 +16,90 @@ from fedflock.seeds import derive_seed
 from fedflock.tasks.flock import PinAndVote
 
 from .atlas import Atlas
-from .geometry import nearest, unit
+from .geometry import nearest
 
 if TYPE_CHECKING:
     from ..workbench import Workbench
 
-FIRST_SHARE = 1 / 3  # of an image's budget; it spends the rest only if the fleet has doubts about its class
+FIRST_STRIDE = 3  # while the fleet knows nothing, one image in this many is pinned, once
+ODDEST = 0.2  # the worst share of the fleet's mistakes is not pinned: they teach least, and are easiest to recognise
+CLOSE_CALLS = 0.25  # for each mistake, this many images are pinned that the fleet only just gets right
+SCARCE = 15  # every image of a class is pinned while the fleet has fewer pinned samples of it
+
+
+class Learnt(NamedTuple):
+    """What the fleet knows so far."""
+
+    logits: np.ndarray  # for `atlas.labelled`, from pins and votes alone
+    pinned: np.ndarray  # how many public samples each class has
 
 
 def drawn_pins(bench: "Workbench") -> np.ndarray:
     return bench.state.get("pins", NO_PINS)
 
 
-def share_pins(task: PinAndVote, bench: "Workbench", atlas: Atlas, trusted: np.ndarray, doubted: np.ndarray) -> bytes:
-    """The next pins that fit the allowance. Both masks are over `atlas.labelled`; only `trusted` images are pinned."""
-    budgets = trusted * np.where(doubted, task.pins_per_image, math.ceil(FIRST_SHARE * task.pins_per_image))
-    shape = len(atlas.public), bench.classes
-    sent = bench.memory.get("pins_sent", 0)
+def share_pins(task: PinAndVote, bench: "Workbench", atlas: Atlas, trusted: np.ndarray, learnt: Learnt | None) -> bytes:
+    """The next pins that fit the allowance, from the `trusted` of `atlas.labelled`."""
+    shape, sent = (len(atlas.public), bench.classes), bench.memory.get("pins_sent", 0)
     end = min(MAX_PINS, sent + pins_that_fit(task.allowance, *shape))
-    _draw_more(task, bench, atlas, budgets, end - len(drawn_pins(bench)))
+    if trusted.any() and (room := end - len(drawn_pins(bench))) > 0:
+        _draw_more(task, bench, atlas, trusted, learnt, room)
     if len(batch := drawn_pins(bench)[sent:end]):
         bench.memory["pins_sent"] = sent + len(batch)
     return encode_pins(batch, *shape)
 
 
-def _draw_more(task: PinAndVote, bench: "Workbench", atlas: Atlas, budgets: np.ndarray, count: int) -> None:
-    """Images take turns, so that each has had its first pin before any has its second."""
-    ids, spent = bench.labelled_ids[atlas.labelled_rows].astype(str).tolist(), bench.state.get("pins_spent", {})
+def _draw_more(
+    task: PinAndVote, bench: "Workbench", atlas: Atlas, trusted: np.ndarray, learnt: Learnt | None, room: int
+) -> None:
+    """Images take turns, so that each that is due has had its first pin before any has its second."""
+    points, labels = atlas.labelled, bench.given_labels[atlas.labelled_rows]
+    ids, spent_by_id = bench.labelled_ids[atlas.labelled_rows].astype(str).tolist(), bench.state.get("pins_spent", {})
+    spent, budgets = np.array([spent_by_id.get(image, 0) for image in ids]), np.zeros(len(ids), int)
+    rows = np.flatnonzero(trusted)
+    if learnt is None:
+        budgets[rows[labels[rows].argsort(kind="stable")[::FIRST_STRIDE]]] = 1
+    else:
+        rows = np.union1d(rows[hard(learnt.logits[rows], labels[rows])], rows[learnt.pinned[labels[rows]] < SCARCE])
+        budgets[rows] = spent[rows] + math.ceil(task.pins_per_image / bench.job.rounds)
     turns = np.arange(task.pins_per_image)[:, None]
-    turn, rows = np.nonzero((turns < budgets) & (turns >= np.array([spent.get(image, 0) for image in ids])))
-    if count <= 0 or not len(rows):
+    turn, rows = np.nonzero((spent <= turns) & (turns < budgets))
+    if not len(rows):
         return
     # The coordinator knows `bench.seed`. It cannot predict a draw that also depends on all the private images.
     secret = hashlib.sha256(atlas.labelled.tobytes() + atlas.unlabelled.tobytes()).hexdigest()
     rng = np.random.default_rng(derive_seed(bench.seed, secret))
-    rows = rows[np.argsort(turn + rng.random(len(rows)))[:count]]
-    labels = bench.given_labels[atlas.labelled_rows[rows]]
-    samples = draw(atlas.labelled[rows], labels, atlas.public, task.neighbours, task.candidates, rng)
+    rows = rows[np.argsort(turn + rng.random(len(rows)))[:room]]
+    earlier, owed = drawn_pins(bench), np.zeros((bench.classes, points.shape[1]))
+    np.add.at(owed, labels, spent[:, None] * points)
+    np.subtract.at(owed, earlier[:, 1], atlas.public[earlier[:, 0]])
+    neighbours = nearest(points[rows], atlas.public, task.neighbours)
+    offers = np.take_along_axis(neighbours, rng.integers(neighbours.shape[1], size=(len(rows), task.candidates)), 1)
+    samples = choose(points[rows], labels[rows], atlas.public, offers, owed)
     for row in rows:
-        spent[ids[row]] = spent.get(ids[row], 0) + 1
-    bench.state["pins_spent"] = spent
-    bench.state["pins"] = np.concatenate([drawn_pins(bench), np.stack([samples, labels], 1).astype(np.int32)])
+        spent_by_id[ids[row]] = spent_by_id.get(ids[row], 0) + 1
+    bench.state["pins_spent"] = spent_by_id
+    bench.state["pins"] = np.concatenate([earlier, np.stack([samples, labels[rows]], 1).astype(np.int32)])
 
 
-def draw(
-    points: np.ndarray, labels: np.ndarray, public: np.ndarray, reach: int, candidates: int, rng: np.random.Generator
+def hard(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The rows that `logits` get wrong or nearly wrong. An easy task has few, and so gives little away."""
+    is_label = labels[:, None] == np.arange(logits.shape[1])
+    margins = logits[is_label] - np.where(is_label, -np.inf, logits).max(1)
+    mistakes = (margins <= 0).sum()
+    return margins.argsort(kind="stable")[int(ODDEST * mistakes) : math.ceil((1 + CLOSE_CALLS) * mistakes)]
+
+
+def choose(
+    points: np.ndarray, labels: np.ndarray, public: np.ndarray, offers: np.ndarray, owed: np.ndarray
 ) -> np.ndarray:
-    """A public sample for each point, from among its `reach` nearest.
+    """For each point, one of the public samples on offer to it.
 
-    Neighbours lean towards the crowd, which blurs classes together. So of a few random candidates, the one is taken
-    that best offsets how the class's earlier pins differ from their images.
+    Neighbours lean towards the crowd, which blurs classes together. So the one is taken that best makes up what is
+    `owed` to its class: the sum of its pinned images, less that of their pins.
     """
-    neighbours = nearest(points, public, reach)
-    offered = np.take_along_axis(neighbours, rng.integers(neighbours.shape[1], size=(len(points), candidates)), 1)
-    samples, owed, chosen = unit(public), np.zeros((labels.max() + 1, public.shape[1])), []
-    for point, label, offer in zip(unit(points), labels, offered, strict=True):
-        chosen.append(offer[(samples[offer] @ owed[label]).argmax()])
-        owed[label] += point - samples[chosen[-1]]
+    chosen = []
+    for point, label, offer in zip(points, labels, offers, strict=True):
+        chosen.append(offer[(public[offer] @ owed[label]).argmax()])
+        owed[label] += point - public[chosen[-1]]
     return np.array(chosen)

@@ -110,39 +110,42 @@ class Supervised(Term):
 
 
 class FixMatch(Term):
-    """A confident prediction on a weak view is the target for a strong view (Sohn et al., arXiv 2001.07685).
-
-    `advice` (N×C) is another classifier's logits for the pool. The model's own then count half beside them.
-    """
+    """A confident prediction on a weak view is the target for a strong view (Sohn et al., arXiv 2001.07685)."""
 
     replayable = self_taught = True
 
     def __init__(
-        self,
-        pool: Pool,
-        batch: int,
-        threshold: float,
-        weight: float = 1.0,
-        logit_bias: Array | None = None,
-        advice: Array | None = None,
+        self, pool: Pool, batch: int, threshold: float, weight: float = 1.0, logit_bias: Array | None = None
     ) -> None:
         super().__init__(pool, batch, weight)
         self.threshold = threshold
-        self.advice = None if advice is None else self.per_image(advice)
         self.bias = self.tensor(0.0 if logit_bias is None else logit_bias)
 
     def draw(self, rows: Tensor, context: Context) -> tuple[Tensor, Loss]:
         images = self.pool.take(rows)
         # The weak view needs no gradient, so it stays out of the shared pass and costs a third as much.
         belief = context.predict(augment(images, "weak", context.flip))
-        if self.advice is not None:
-            belief = belief / 2 + self.advice[rows]
         confidence, guess = (belief + self.bias).softmax(1).max(1)
 
         def loss(logits: Tensor, _: Tensor) -> Tensor:
             return (F.cross_entropy(logits + self.bias, guess, reduction="none") * (confidence > self.threshold)).mean()
 
         return augment(images, "strong", context.flip), loss
+
+
+class Advised(Term):
+    """Soft targets from a teacher's logits (N×C), plus `own_say` times the model's, which may come to know better."""
+
+    replayable = self_taught = True
+
+    def __init__(self, pool: Pool, advice: Array, batch: int, weight: float, logit_bias: Array, own_say: float) -> None:
+        super().__init__(pool, batch, weight)
+        self.advice, self.bias, self.own_say = self.per_image(advice), self.tensor(logit_bias), own_say
+
+    def draw(self, rows: Tensor, context: Context) -> tuple[Tensor, Loss]:
+        images = self.pool.take(rows)
+        targets = (self.advice[rows] + self.own_say * context.predict(images) + self.bias).softmax(1)
+        return augment(images, "weak", context.flip), lambda logits, _: F.cross_entropy(logits + self.bias, targets)
 
 
 class MatchLogits(Term):

@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +24,12 @@ def flock(directory, **options):
 
 def pins_of(outcome):
     return decode_pins(outcome.result.parts["pins"], SAMPLES, 10).tolist()
+
+
+def pins_spent(seen):
+    """By each image of the first device, in the end."""
+    states = [outcome.state for number, _, outcome in seen if number == 0 and "pins_spent" in outcome.state]
+    return unpack(states[-1]["pins_spent"])
 
 
 def tampering(change, rounds):
@@ -52,25 +59,39 @@ def test_payloads_keep_to_the_allowance_under_partial_participation(tmp_path):
         assert len(job.body) + sum(len(outcome.result.parts[kind]) for kind in ("pins", "votes")) <= 200 + 20
 
 
-def test_no_image_exceeds_its_budget_and_a_lost_reply_draws_nothing_new(tmp_path):
-    lose = tampering(lambda result: Result(result.parts | {"pins": b"\xff"}), rounds=[1, 2])
-    _, seen = flock(tmp_path, run=lose, rounds=5, pins_per_image=1)
-    sent = [unpack(job.state["pins"]).tolist() for number, job, _ in seen if number == 0 and job.round > 1]
-    assert len(sent[0]) == 40 and all(each == sent[0] for each in sent)
-    assert sorted(coordinator_state(tmp_path, "ballot/device-0")[0].tolist()) == sorted(sent[0])
+def test_lost_pins_are_sent_again_and_count_against_the_budget(tmp_path):
+    lose = tampering(lambda result: Result(result.parts | {"pins": b"\xff"}), rounds=[1])
+    _, seen = flock(tmp_path, run=lose, rounds=2, pins_per_image=1, partition=Partition(3, labels=90))
+    ((job, outcome),) = ((job, outcome) for number, job, outcome in seen if number == 0 and job.round == 2)
+    first, second = unpack(job.state["pins"]).tolist(), pins_of(outcome)
+    assert len(first) == 30 and not Counter(map(tuple, first)) - Counter(map(tuple, second))
+    assert sorted(coordinator_state(tmp_path, "ballot/device-0")[0].tolist()) == sorted(second)
+    assert set(pins_spent(seen).values()) == {1} and len(pins_spent(seen)) == len(second)
 
 
-def test_only_doubted_images_spend_their_whole_budget(tmp_path):
+def test_easy_images_are_never_pinned_and_hard_ones_stop_at_their_budget(tmp_path):
+    _, seen = flock(tmp_path, rounds=6, steps=10, pins_per_image=3, partition=Partition(5, labels=200))
+    assert len(pins_spent(seen)) < 100 and max(pins_spent(seen).values()) == 3
+
+
+def test_a_fleet_with_few_labels_pins_them_all(tmp_path):
+    _, seen = flock(tmp_path, partition=Partition(2, labels=15), audit=False)
+    assert len(pins_spent(seen)) == 15
+
+
+def test_an_atlas_of_another_version_is_made_again(tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(atlas, "VERSION", 1)
+        flock(tmp_path, rounds=1)
     _, seen = flock(tmp_path, rounds=3)
-    spent = [unpack(outcome.state["pins_spent"]) for number, _, outcome in seen if number == 0 and pins_of(outcome)]
-    assert set(spent[0].values()) == {2} and set(spent[-1].values()) == {2, 6}
+    assert {job.round for _, job, outcome in seen if "atlas" in outcome.state} == {2}
 
 
 def test_a_flood_of_pins_is_refused_by_name(tmp_path, caplog):
     flood = encode_pins(np.zeros((MAX_PINS, 2), int), SAMPLES, 10)
     flock(tmp_path, run=tampering(lambda result: Result(result.parts | {"pins": flood}), rounds=[2]))
     assert any("device-0" in line and "more than 4000 pins" in line for line in caplog.messages)
-    assert len(coordinator_state(tmp_path, "ballot/device-0")[0]) == 80
+    assert len(coordinator_state(tmp_path, "ballot/device-0")[0]) == 14  # a third of its labels, from the first round
 
 
 @pytest.mark.parametrize("lacking", ["labels", "unlabelled"])

@@ -11,7 +11,7 @@ from edge_client.training.images import Pool
 from edge_client.training.loop import train
 from edge_client.training.penalties import Linear, Proximal
 from edge_client.training.scoring import logits_of
-from edge_client.training.terms import FixMatch, MatchLogits, Supervised
+from edge_client.training.terms import Advised, FixMatch, MatchLogits, Supervised
 from fedflock.errors import UserError
 from fedflock.recipe import Recipe
 from fedflock.shape import Shape
@@ -138,6 +138,14 @@ def test_fixmatch_limits_the_length_of_a_step():
     train(model, [FixMatch(Pool(IMAGES), 20, 0, weight=1000)], recipe, seed=0)
     moved = torch.cat([weight.flatten() for weight in model.parameters()]) - before
     assert moved.norm().item() == pytest.approx(0.05, rel=1e-3)
+
+
+@on_every_device
+def test_advice_alone_teaches_a_balanced_network(device):
+    model, prior = fresh(), np.linspace(-2, 2, 10)
+    term = Advised(Pool(IMAGES[:1200], device), 6.0 * np.eye(10)[LABELS[:1200]], 50, 1.0, prior, own_say=0.25)
+    train(model, [term], Recipe(steps=100), seed=0)
+    assert accuracy(model, device) > 0.85
 
 
 def test_match_logits_fits_its_targets():
