@@ -134,6 +134,13 @@ def test_compare_groups_seeds_and_nothing_else(swept):
     assert len(json.loads((shell.folder / "runs/all/results.json").read_text())) == 4
 
 
+def test_a_simulation_resumes_with_its_own_algorithm_and_not_the_default(tmp_path):
+    options = {"rounds": 1, "steps": 2, "public": "held-out", "targets": "soft"}
+    for given in ({"algo": "pfedsd"}, {"rounds": 2}):
+        report = simulate(Simulation("digits", Partition(2, labels=30), "tiny", options | given), tmp_path, 1)
+    assert (report.algorithm, report.rounds_completed) == ("pfedsd", 2)
+
+
 GENERATED = Simulation(
     "digits",
     Partition(2, labels=30),

@@ -19,7 +19,7 @@ from coordinator.invites import Invites
 from coordinator.opening import running
 from coordinator.report.summary import Report, load_report
 from coordinator.run_store import FILE, open_run
-from coordinator.settings import configure
+from coordinator.settings import configure, stored_values
 from edge_client.hardware import usable_cores
 from edge_client.job import Job, Outcome
 from fedflock.data.arrays import SAMPLE
@@ -123,6 +123,7 @@ def prepare(simulation: Simulation, directory: Path) -> tuple[Scenario, dict[str
     source, partition = source_of(data), simulation.partition
     options = {
         "seed": partition.seed,
+        **_started_algorithm(directory),
         **simulation.options,
         "min_devices": partition.devices - (partition.late or (0,))[0],
     }
@@ -148,6 +149,14 @@ def prepare(simulation: Simulation, directory: Path) -> tuple[Scenario, dict[str
     if options.get("public") == HELD_OUT:
         options["public"] = str(directory.resolve() / "held-out.npz")
     return scenario, options | {"image_size": shape.size, "channels": shape.channels}
+
+
+def _started_algorithm(directory: Path) -> dict[str, str]:
+    """A run goes on with its own algorithm, whatever the default is."""
+    if not (directory / FILE).exists():
+        return {}
+    with closing(open_run(directory)) as store:
+        return {"algo": stored_values(store)["algo"]} if store.value("SELECT count(*) FROM steps") else {}
 
 
 def _write_held_out(scenario: Scenario, path: Path) -> None:
