@@ -21,10 +21,10 @@ from .geometry import nearest
 if TYPE_CHECKING:
     from ..workbench import Workbench
 
-FIRST_STRIDE = 3  # while the fleet knows nothing, one image in this many is pinned, once
+FIRST_STRIDE = 4  # while the fleet knows nothing, one image in this many is pinned, once
 ODDEST = 0.2  # the worst share of the fleet's mistakes is not pinned: they teach least, and are easiest to recognise
-CLOSE_CALLS = 0.25  # for each mistake, this many images are pinned that the fleet only just gets right
-SCARCE = 15  # every image of a class is pinned while the fleet has fewer pinned samples of it
+CLOSE_CALLS = 0.5  # times the error rate: for each mistake, the images pinned that the fleet only just gets right
+SCARCE = 8  # every image of a class is pinned while the fleet has fewer pinned samples of it
 
 
 class Learnt(NamedTuple):
@@ -87,7 +87,8 @@ def hard(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     is_label = labels[:, None] == np.arange(logits.shape[1])
     margins = logits[is_label] - np.where(is_label, -np.inf, logits).max(1)
     mistakes = (margins <= 0).sum()
-    return margins.argsort(kind="stable")[int(ODDEST * mistakes) : math.ceil((1 + CLOSE_CALLS) * mistakes)]
+    close_calls = int(CLOSE_CALLS * mistakes**2 / len(labels))
+    return margins.argsort(kind="stable")[int(ODDEST * mistakes) : mistakes + close_calls]
 
 
 def choose(

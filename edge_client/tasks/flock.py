@@ -17,8 +17,8 @@ from ..training.scoring import logits_of
 from ..training.terms import Advised, Supervised, Term
 from ..workbench import Workbench
 
-# A linear probe falls behind the networks as classes multiply, so they get more say. Each pair is for these CLASSES.
-CLASSES = (10, 50)
+# Networks overtake a linear probe with more classes or longer training. Over either range, their say grows as below.
+CLASSES, STEPS = (10, 50), (400, 1200)
 OWN_SAY = (0.25, 1.0)  # of the network's logits, beside the probe's, on the device's unlabelled images
 AGREED_BONUS = (0.0, 3.0)  # added to the probe's logit for the class that the fleet agrees on
 _CLASS_SMOOTHING = 0.01  # of the public set, so that a class with a few stray samples is not drawn all the time
@@ -55,7 +55,8 @@ def pin_and_vote(task: PinAndVote, bench: Workbench) -> Result:
 def _taught_terms(bench: Workbench, atlas: Atlas, teacher: Probe, agreed: np.ndarray) -> list[Term]:
     """The teacher gives soft targets for every public sample, and advises on the device's own unlabelled images."""
     recipe, labels = bench.recipe, training_labels(bench)
-    own_say, bonus = (float(np.interp(bench.classes, CLASSES, each)) for each in (OWN_SAY, AGREED_BONUS))
+    lead = max(np.interp(bench.classes, CLASSES, (0, 1)), np.interp(bench.job.round * recipe.steps, STEPS, (0, 1)))
+    own_say, bonus = (float(low + lead * (high - low)) for low, high in (OWN_SAY, AGREED_BONUS))
     logits = teacher.logits(atlas.public) + bonus * (agreed[:, None] == np.arange(bench.classes))
     likeliest = logits.argmax(1)
     evenly = 1 / (np.bincount(likeliest) + _CLASS_SMOOTHING * len(likeliest))[likeliest]

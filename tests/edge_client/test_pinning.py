@@ -15,9 +15,9 @@ def blobs(classes, each, rng):
 def test_hard_images_are_the_mistakes_less_the_oddest_and_plus_the_closest_calls():
     margins = np.random.default_rng(0).permutation(np.arange(-20, 80) + 0.5)
     logits, labels = np.stack([np.zeros(100), margins], 1), np.ones(100, int)
-    assert margins[hard(logits, labels)].tolist() == (np.arange(-16, 5) + 0.5).tolist()
+    assert margins[hard(logits, labels)].tolist() == (np.arange(-16, 2) + 0.5).tolist()
     assert not len(hard(abs(logits), labels))
-    assert hard(logits[margins > -1], labels[margins > -1]).size == 2  # a lone mistake is not dropped
+    assert hard(logits[margins > -1], labels[margins > -1]).size == 1  # a lone mistake is not dropped
 
 
 def test_more_candidates_bring_a_classes_pins_nearer_to_its_images():

@@ -64,7 +64,7 @@ def test_lost_pins_are_sent_again_and_count_against_the_budget(tmp_path):
     _, seen = flock(tmp_path, run=lose, rounds=2, pins_per_image=1, partition=Partition(3, labels=90))
     ((job, outcome),) = ((job, outcome) for number, job, outcome in seen if number == 0 and job.round == 2)
     first, second = unpack(job.state["pins"]).tolist(), pins_of(outcome)
-    assert len(first) == 30 and not Counter(map(tuple, first)) - Counter(map(tuple, second))
+    assert len(first) == 23 and not Counter(map(tuple, first)) - Counter(map(tuple, second))
     assert sorted(coordinator_state(tmp_path, "ballot/device-0")[0].tolist()) == sorted(second)
     assert set(pins_spent(seen).values()) == {1} and len(pins_spent(seen)) == len(second)
 
@@ -91,7 +91,7 @@ def test_a_flood_of_pins_is_refused_by_name(tmp_path, caplog):
     flood = encode_pins(np.zeros((MAX_PINS, 2), int), SAMPLES, 10)
     flock(tmp_path, run=tampering(lambda result: Result(result.parts | {"pins": flood}), rounds=[2]))
     assert any("device-0" in line and "more than 4000 pins" in line for line in caplog.messages)
-    assert len(coordinator_state(tmp_path, "ballot/device-0")[0]) == 14  # a third of its labels, from the first round
+    assert len(coordinator_state(tmp_path, "ballot/device-0")[0]) == 10  # a quarter of its labels, from the first round
 
 
 @pytest.mark.parametrize("lacking", ["labels", "unlabelled"])
