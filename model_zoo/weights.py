@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,12 +64,17 @@ def load_starting_weights(model: Classifier, source: str, classes: Sequence[str]
     if len(fitting) == len(head) and (classes is None or weights.classes in (None, list(classes))):
         state |= fitting
     else:
-        log.info("The last layer of %s is for other classes or another image size, so it starts fresh.", source)
+        _say_head_is_fresh(source)
     if not all(value.isfinite().all() for value in state.values()):
         raise UserError(
             f"{source} holds weights that are not finite numbers.", "Use weights from a run that converged."
         )
     model.load_state_dict(own | state)
+
+
+@cache  # a device loads its starting weights several times, and says this once
+def _say_head_is_fresh(source: str) -> None:
+    log.info("The last layer of %s is for other classes or another image size, so it starts fresh.", source)
 
 
 def model_for_weights(source: str, shape: Shape) -> str:

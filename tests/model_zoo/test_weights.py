@@ -68,11 +68,14 @@ def test_a_run_starts_from_an_earlier_model(tmp_path, file):
     assert model_for_weights(str(path), GREY) == "small"
 
 
-def test_a_head_for_other_class_names_starts_fresh(tmp_path):
+def test_a_head_for_other_class_names_starts_fresh(tmp_path, caplog):
+    caplog.set_level("INFO", "fedflock")
     old, new, path = build("tiny", GREY, 3), build("tiny", GREY, 3), tmp_path / "model.onnx"
     path.write_bytes(OnnxExporter(old, GREY, CLASSES).to_bytes())
     fresh = new.head.weight.clone()
-    load_starting_weights(new, str(path), ["x", "y", "z"])
+    for _ in range(2):
+        load_starting_weights(new, str(path), ["x", "y", "z"])
+    assert caplog.text.count("starts fresh") == 1
     assert torch.equal(new.head.weight, fresh) and torch.equal(new.body[0].weight, old.body[0].weight)
 
 
