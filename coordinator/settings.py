@@ -92,10 +92,14 @@ def stored_values(store: Store) -> dict[str, Any]:
     return msgspec.json.decode(store.get("options") or b"{}")
 
 
+def started_values(store: Store) -> dict[str, Any]:
+    """The options that bind the run: none, until it has started."""
+    return stored_values(store) if store.value("SELECT count(*) FROM steps") else {}
+
+
 def configure_run(store: Store, given: Mapping[str, Any]) -> Configuration:
     """Apply `given` to the run in `store`. Once it has started, what is not given stays as it was."""
-    has_started = store.value("SELECT count(*) FROM steps") > 0
-    stored = stored_values(store) if has_started else {}
+    stored = started_values(store)
     if stored and "algo" in given and (algo := configure({"algo": given["algo"]}).settings.algo) != stored["algo"]:
         raise _unchangeable("algo", stored["algo"], algo)
     config = configure({**stored, **given})

@@ -19,7 +19,7 @@ from coordinator.invites import Invites
 from coordinator.opening import running
 from coordinator.report.summary import Report, load_report
 from coordinator.run_store import FILE, open_run
-from coordinator.settings import configure, stored_values
+from coordinator.settings import configure, started_values
 from edge_client.hardware import usable_cores
 from edge_client.job import Job, Outcome
 from fedflock.data.arrays import SAMPLE
@@ -156,7 +156,7 @@ def _started_algorithm(directory: Path) -> dict[str, str]:
     if not (directory / FILE).exists():
         return {}
     with closing(open_run(directory)) as store:
-        return {"algo": stored_values(store)["algo"]} if store.value("SELECT count(*) FROM steps") else {}
+        return {"algo": started["algo"]} if (started := started_values(store)) else {}
 
 
 def _write_held_out(scenario: Scenario, path: Path) -> None:
