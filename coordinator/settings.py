@@ -82,8 +82,9 @@ def configure(given: Mapping[str, Any]) -> Configuration:
         values["classes"] = [name.strip() for name in values["classes"].split(",")]
     if is_plugin(str(values.get("algo"))):
         values["algo"] = str(Path(values["algo"]).resolve())
-    kind = find_algorithm(str(values.get("algo", DEFAULT_ALGORITHM)))
-    refuse_unknown(values, [name for options in (Settings, Recipe, kind) for name in option_names(options)])
+    kind = find_algorithm(algo := str(values.get("algo", DEFAULT_ALGORITHM)))
+    known = [name for options in (Settings, Recipe, kind) for name in option_names(options)]
+    refuse_unknown(values, known, f"{algo.rpartition(':')[2]} option")
     values = {**kind.defaults, **values}
     return Configuration(with_values(Settings(), values), with_values(Recipe(), values), with_values(kind(), values))
 

@@ -3,8 +3,10 @@
 import csv
 import io
 import json
+import signal
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 
@@ -40,6 +42,17 @@ def test_the_demo_ends_with_three_different_models_that_work(shell, digits):
         assert path in demo.stdout
         answers = Predictor(shell.folder / path).probabilities(digits.test.images).argmax(1)
         assert (answers == digits.test.labels).mean() > 0.7
+
+
+def test_ctrl_c_ends_the_whole_demo_and_says_so_once(shell):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it, and children inherit that
+    demo = shell.start("fedflock", "demo").wait_for("--name server")
+    children = psutil.Process(demo.popen.pid).children(recursive=True)
+    for process in (*children, demo.popen):  # as a terminal does
+        process.send_signal(signal.SIGINT)
+    said = demo.wait(130).stderr
+    assert said.count("Interrupted.") == 1 and "resume" not in said and "Traceback" not in said
+    assert children and not psutil.wait_procs(children, timeout=30)[1]
 
 
 @pytest.mark.parametrize("kind", BROKERS)

@@ -64,7 +64,7 @@ def test_data_is_found_beside_the_file_or_in_the_data_folder(tmp_path):
         ('models = "huge"', "huge"),
         ('device = "tpu"', "tpu"),
         ('algo = "pfedsd"\npublic = "nowhere"', "nowhere"),
-        ('runs = [{ algo = "local", targets = "hot" }, { algo = "pfedsd" }]', "no option named targets"),
+        ('runs = [{ algo = "local", targets = "hot" }, { algo = "pfedsd" }]', "no local option named targets"),
         ('runs = [{ name = "a", lr = 0.1 }, { name = "A", lr = 0.2 }]', "Two different runs"),
         (f"grid = {{ seed = {list(range(200))}, steps = {list(range(200))} }}", "over 10,000"),
     ],

@@ -4,6 +4,7 @@ import logging
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -14,7 +15,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from coordinator.commands import flags
-from fedflock.command import Version
+from fedflock.command import INTERRUPTED, Version
 from fedflock.errors import UserError
 
 log = logging.getLogger("fedflock")
@@ -37,9 +38,19 @@ def demo(
     """
     _clear(out)
     options = [*(["--algo", algo] if algo else []), *(f"--set={each}" for each in assignments or [])]
+    try:
+        _federate(out, [*options, "--rounds", str(rounds)])
+    except KeyboardInterrupt:
+        log.warning("Interrupted. The next demo starts afresh.")
+        raise SystemExit(INTERRUPTED) from None
+    for name in DEVICES:
+        print(out / name / "model.onnx")
+
+
+def _federate(out: Path, options: list[str]) -> None:
     with ExitStack() as stack:
         start = ["coordinator", "start", "--listen", "127.0.0.1:0", "--run-dir", str(out / "run"), *options]
-        start += ["--rounds", str(rounds), "--min-devices", str(len(DEVICES))]
+        start += ["--min-devices", str(len(DEVICES))]
         coordinator = _start(stack, start, stdout=subprocess.PIPE)
         assert coordinator.stdout
         if not (join_line := shlex.split(coordinator.stdout.readline())):
@@ -58,8 +69,6 @@ def demo(
                 raise UserError(f"The device {failed} stopped early.", f"See why in {out / failed}.log.")
             time.sleep(0.1)
         print(coordinator.stdout.read())
-    for name in DEVICES:
-        print(out / name / "model.onnx")
 
 
 def _clear(out: Path) -> None:
@@ -73,7 +82,12 @@ def _clear(out: Path) -> None:
 
 def _start(stack: ExitStack, command: list[str], **streams: Any) -> "subprocess.Popen[str]":
     log.info("$ %s", shlex.join(command))
-    process = subprocess.Popen([sys.executable, "-m", MODULES[command[0]], *command[1:]], text=True, **streams)
+    arguments = [sys.executable, "-m", MODULES[command[0]], *command[1:]]
+    process = subprocess.Popen(arguments, text=True, preexec_fn=_leave_ctrl_c_to_the_demo, **streams)
     stack.enter_context(process)
     stack.callback(process.kill)
     return process
+
+
+def _leave_ctrl_c_to_the_demo() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
