@@ -25,6 +25,7 @@ FIRST_STRIDE = 4  # while the fleet knows nothing, one image in this many is pin
 ODDEST = 0.2  # the worst share of the fleet's mistakes is not pinned: they teach least, and are easiest to recognise
 CLOSE_CALLS = 0.5  # times the error rate: for each mistake, the images pinned that the fleet only just gets right
 SCARCE = 8  # every image of a class is pinned while the fleet has fewer pinned samples of it
+MOST_PINNED = 0.75  # of the labelled images, scarce classes aside; a hard task would come to pin nearly all
 
 
 class Learnt(NamedTuple):
@@ -56,19 +57,19 @@ def _draw_more(
     points, labels = atlas.labelled, bench.given_labels[atlas.labelled_rows]
     ids, spent_by_id = bench.labelled_ids[atlas.labelled_rows].astype(str).tolist(), bench.state.get("pins_spent", {})
     spent, budgets = np.array([spent_by_id.get(image, 0) for image in ids]), np.zeros(len(ids), int)
-    rows = np.flatnonzero(trusted)
+    # The coordinator knows `bench.seed`. It cannot predict a draw that also depends on all the private images.
+    secret = hashlib.sha256(atlas.labelled.tobytes() + atlas.unlabelled.tobytes()).hexdigest()
+    rng, rows = np.random.default_rng(derive_seed(bench.seed, secret)), np.flatnonzero(trusted)
     if learnt is None:
         budgets[rows[labels[rows].argsort(kind="stable")[::FIRST_STRIDE]]] = 1
     else:
-        rows = np.union1d(rows[hard(learnt.logits[rows], labels[rows])], rows[learnt.pinned[labels[rows]] < SCARCE])
+        needed = within_share(rows[hard(learnt.logits[rows], labels[rows])], spent > 0, rng)
+        rows = np.union1d(needed, rows[learnt.pinned[labels[rows]] < SCARCE])
         budgets[rows] = spent[rows] + math.ceil(task.pins_per_image / bench.job.rounds)
     turns = np.arange(task.pins_per_image)[:, None]
     turn, rows = np.nonzero((spent <= turns) & (turns < budgets))
     if not len(rows):
         return
-    # The coordinator knows `bench.seed`. It cannot predict a draw that also depends on all the private images.
-    secret = hashlib.sha256(atlas.labelled.tobytes() + atlas.unlabelled.tobytes()).hexdigest()
-    rng = np.random.default_rng(derive_seed(bench.seed, secret))
     rows = rows[np.argsort(turn + rng.random(len(rows)))[:room]]
     earlier, owed = drawn_pins(bench), np.zeros((bench.classes, points.shape[1]))
     np.add.at(owed, labels, spent[:, None] * points)
@@ -89,6 +90,12 @@ def hard(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     mistakes = (margins <= 0).sum()
     close_calls = int(CLOSE_CALLS * mistakes**2 / len(labels))
     return margins.argsort(kind="stable")[int(ODDEST * mistakes) : mistakes + close_calls]
+
+
+def within_share(rows: np.ndarray, was_pinned: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Those of `rows` that have been pinned before, and by lot as many others as `MOST_PINNED` has room for."""
+    room = max(0, math.ceil(MOST_PINNED * len(was_pinned)) - was_pinned.sum())
+    return np.concatenate([rows[was_pinned[rows]], rng.permutation(rows[~was_pinned[rows]])[:room]])
 
 
 def choose(

@@ -138,14 +138,25 @@ class Advised(Term):
 
     replayable = self_taught = True
 
-    def __init__(self, pool: Pool, advice: Array, batch: int, weight: float, logit_bias: Array, own_say: float) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        advice: Array,
+        batch: int,
+        weight: float,
+        logit_bias: Array,
+        own_say: float,
+        augmentation: Augmentation = "weak",
+    ) -> None:
         super().__init__(pool, batch, weight)
-        self.advice, self.bias, self.own_say = self.per_image(advice), self.tensor(logit_bias), own_say
+        self.advice, self.bias = self.per_image(advice), self.tensor(logit_bias)
+        self.own_say, self.augmentation = own_say, augmentation
 
     def draw(self, rows: Tensor, context: Context) -> tuple[Tensor, Loss]:
         images = self.pool.take(rows)
         targets = (self.advice[rows] + self.own_say * context.predict(images) + self.bias).softmax(1)
-        return augment(images, "weak", context.flip), lambda logits, _: F.cross_entropy(logits + self.bias, targets)
+        view = augment(images, self.augmentation, context.flip)
+        return view, lambda logits, _: F.cross_entropy(logits + self.bias, targets)
 
 
 class MatchLogits(Term):

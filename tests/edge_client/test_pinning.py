@@ -3,7 +3,7 @@ import pytest
 from scipy.special import softmax
 
 from edge_client.flock.geometry import Axes, Probe, nearest
-from edge_client.flock.pinning import choose, hard
+from edge_client.flock.pinning import choose, hard, within_share
 
 
 def blobs(classes, each, rng):
@@ -18,6 +18,17 @@ def test_hard_images_are_the_mistakes_less_the_oddest_and_plus_the_closest_calls
     assert margins[hard(logits, labels)].tolist() == (np.arange(-16, 2) + 0.5).tolist()
     assert not len(hard(abs(logits), labels))
     assert hard(logits[margins > -1], labels[margins > -1]).size == 1  # a lone mistake is not dropped
+
+
+def test_a_quarter_of_the_images_are_never_pinned_however_many_are_needed():
+    rng, was_pinned = np.random.default_rng(0), np.zeros(100, bool)
+    for _ in range(20):
+        needed = rng.choice(100, 30, replace=False)
+        rows = within_share(needed, was_pinned, rng)
+        assert set(needed[was_pinned[needed]]) <= set(rows) <= set(needed)
+        was_pinned[rows] = True
+    assert was_pinned.sum() == 75
+    assert within_share(np.arange(10), np.arange(10) > 0, rng).tolist() == list(range(1, 10))
 
 
 def test_more_candidates_bring_a_classes_pins_nearer_to_its_images():

@@ -6,7 +6,8 @@ import pytest
 from fedflock_tools.partition import Partition
 from fedflock_tools.simulation.executors import run_job
 
-from edge_client.flock import atlas
+from edge_client.flock import atlas, lesson, pinning
+from edge_client.workbench import Workbench
 from fedflock.codecs.pins import MAX_PINS, decode_pins, encode_pins
 from fedflock.errors import UserError
 from fedflock.stash import unpack
@@ -77,6 +78,27 @@ def test_easy_images_are_never_pinned_and_hard_ones_stop_at_their_budget(tmp_pat
 def test_a_fleet_with_few_labels_pins_them_all(tmp_path):
     _, seen = flock(tmp_path, partition=Partition(2, labels=15), audit=False)
     assert len(pins_spent(seen)) == 15
+
+
+def test_a_hard_task_leaves_a_quarter_of_the_images_unpinned(tmp_path, monkeypatch):
+    monkeypatch.setattr(pinning, "SCARCE", 0)
+    _, seen = flock(tmp_path, rounds=4, audit=False, partition=Partition(3, labels=100, noise=(1, 0.9)))
+    assert len(pins_spent(seen)) == 75
+
+
+def test_a_network_gains_its_say_by_the_steps_that_it_was_taught(tmp_path, monkeypatch):
+    train, advised = Workbench.train, {}
+
+    def watch(bench, terms):
+        advised[bench.device.options.name, bench.job.round] = terms[-1]
+        return train(bench, terms)
+
+    monkeypatch.setattr(Workbench, "train", watch)
+    monkeypatch.setattr(lesson, "STEPS", (4, 12))
+    flock(tmp_path, rounds=4, epochs=2, partition=Partition(3, labels=40), audit=False)  # four steps a round
+    lessons = [advised["device-0", number] for number in (2, 3, 4)]
+    assert [term.augmentation for term in lessons] == ["weak", "strong", "strong"]
+    assert [term.own_say for term in lessons] == pytest.approx(np.linspace(*lesson.OWN_SAY, 3))
 
 
 def test_an_atlas_of_another_version_is_made_again(tmp_path, monkeypatch):
