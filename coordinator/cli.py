@@ -6,7 +6,7 @@ from .commands.manage import algorithms, invite, revoke, status
 from .commands.report import report
 from .commands.start import start
 
-app = make_app("Coordinate a fleet of devices that learn together.\n\nExample: coordinator start --algo pfedsd")
+app = make_app("Coordinate a fleet of devices that learn together.\n\nExample: coordinator start")
 for command in (start, status, invite, revoke, report, algorithms):
     app.command()(command)
 

@@ -8,7 +8,7 @@ from fedflock.plugins import is_plugin, load_plugin
 
 from .base import Algorithm
 
-DEFAULT_ALGORITHM = "pfedsd"
+DEFAULT_ALGORITHM = "flock"
 
 ALGORITHMS = {  # name (which is also its module's): class
     "flock": "Flock",

@@ -57,7 +57,7 @@ def start(
 ) -> None:
     """Start or resume a run, print the line that devices join with, and report at the end.
 
-    Example: coordinator start --algo pfedsd --rounds 30 --min-devices 3
+    Example: coordinator start --rounds 30 --min-devices 3
     """
     from fedflock.broker_address import parse_broker, parse_listen
 

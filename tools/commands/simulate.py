@@ -53,7 +53,7 @@ def simulate(
 ) -> None:
     """Run a whole federation on this machine, with the deployed code and true byte counts.
 
-    Example: fedflock simulate --algo pfedsd --data digits --devices 3 --alpha 1 --labels 50 --run-dir runs/pfedsd
+    Example: fedflock simulate --algo flock --data digits --devices 3 --alpha 1 --labels 50 --run-dir runs/flock
     """
     if ray and workers:
         raise UserError("--workers counts processes on this machine.", "Give only one of --workers and --ray.")
