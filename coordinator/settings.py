@@ -17,7 +17,7 @@ from fedflock.shape import MAX_CLASSES, MAX_SIZE, MIN_SIZE
 from fedflock.store import Store
 from fedflock.text import name_key
 
-from .algorithms import DEFAULT_ALGORITHM, find_algorithm
+from .algorithms import DEFAULT_ALGORITHM, find_algorithm, short_name
 from .algorithms.base import Algorithm
 
 CHANGEABLE = ("rounds", "min_devices", "deadline", "quorum", "test_data")  # on a run that has started
@@ -63,8 +63,7 @@ class Configuration:
 
     @property
     def name(self) -> str:
-        """The algorithm's name, without a plug-in's path."""
-        return self.settings.algo.rpartition(":")[2]
+        return short_name(self.settings.algo)
 
     @property
     def shares(self) -> list[str]:
@@ -84,7 +83,7 @@ def configure(given: Mapping[str, Any]) -> Configuration:
         values["algo"] = str(Path(values["algo"]).resolve())
     kind = find_algorithm(algo := str(values.get("algo", DEFAULT_ALGORITHM)))
     known = [name for options in (Settings, Recipe, kind) for name in option_names(options)]
-    refuse_unknown(values, known, f"{algo.rpartition(':')[2]} option")
+    refuse_unknown(values, known, f"{short_name(algo)} option")
     values = {**kind.defaults, **values}
     return Configuration(with_values(Settings(), values), with_values(Recipe(), values), with_values(kind(), values))
 

@@ -38,3 +38,8 @@ def find_algorithm(name: str) -> type[Algorithm]:
     if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
         raise UserError(f"{name} is not an algorithm.", "Make it a subclass of coordinator.algorithms.Algorithm.")
     return kind
+
+
+def short_name(algo: str) -> str:
+    """The algorithm's name, without a plug-in's path."""
+    return algo.rpartition(":")[2]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from coordinator.algorithms import DEFAULT_ALGORITHM, find_algorithm
+from coordinator.algorithms import DEFAULT_ALGORITHM, find_algorithm, short_name
 from coordinator.commands.flags import PATH_OPTIONS
 from fedflock.config import read_toml
 from fedflock.errors import UserError
@@ -63,7 +63,7 @@ def read_sweep(file: Path, overrides: Mapping[str, Any], data_dir: Path | None =
         foreign = anywhere - options - own.keys() - ({"public"} if settings.get("public") == HELD_OUT else set())
         simulation = _simulation({name: settings[name] for name in settings if name not in foreign}, data_dir)
         shown = {k: overrides.get(k, v) for k, v in (point if title else own | point).items() if k not in foreign}
-        label = describe(title, shown) or str(settings.get("algo", DEFAULT_ALGORITHM)).rpartition(":")[2]
+        label = describe(title, shown) or short_name(str(settings.get("algo", DEFAULT_ALGORITHM)))
         name = re.sub(r"[^\w.=]+", "-", label.replace(" ", "_")).strip(".-")[:200]
         run = Run(f"{name}_seed={simulation.partition.seed}", label, simulation)
         if runs.setdefault(run.name.casefold(), run).simulation != simulation:
