@@ -12,6 +12,7 @@ import msgspec
 from fedflock.store import Store
 from fedflock.tasks import GLOBAL_ACCURACY, NOISE, PERSONAL_ACCURACY, Finish
 
+from ..algorithms import short_name
 from ..run_store import is_finished, open_run
 
 ACCURACIES = (GLOBAL_ACCURACY, PERSONAL_ACCURACY)
@@ -85,7 +86,7 @@ def summarise(store: Store) -> Report:
     by_kind = store.execute("SELECT kind, sum(bytes) FROM traffic GROUP BY kind ORDER BY 2 DESC").fetchall()
     taken = ((round_, name) for round_, names in turns.took_part.items() for name in names)
     return Report(
-        algorithm=options.get("algo", "").rpartition(":")[2],
+        algorithm=short_name(options.get("algo", "")),
         rounds_completed=store.value("SELECT max(round) FROM steps") or 0,
         finished=is_finished(store),
         setup_bytes=traffic.so_far.get(0, 0) / count,
