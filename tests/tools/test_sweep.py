@@ -1,5 +1,6 @@
 import json
 import statistics
+import sys
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
@@ -132,6 +133,16 @@ def test_compare_groups_seeds_and_nothing_else(swept):
     assert "local lr=0.1" in shown.stdout and "(unfinished)" in shown.stdout
     assert np.ptp(np.asarray(Image.open(shell.folder / "compare.png").convert("RGB")), axis=2).max() > 100
     assert len(json.loads((shell.folder / "runs/all/results.json").read_text())) == 4
+
+
+def test_seeds_that_different_releases_started_are_not_averaged(tmp_path, monkeypatch):
+    options = {"algo": "local", "rounds": 1, "steps": 1}
+    for version, seeds in [("1.0", [0]), ("1.1", [0, 1, 2])]:
+        monkeypatch.setattr(sys.modules[simulate.__module__], "__version__", version)
+        for seed in seeds:
+            simulate(Simulation("digits", Partition(2, labels=30, seed=seed), "tiny", options), tmp_path / str(seed), 1)
+    groups = group_seeds(load_entries([tmp_path]))
+    assert {label: len(runs) for label, runs in groups.items()} == {"local version=1.0": 1, "local version=1.1": 2}
 
 
 def test_a_simulation_resumes_with_its_own_algorithm_and_not_the_default(tmp_path):

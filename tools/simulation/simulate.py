@@ -22,6 +22,7 @@ from coordinator.run_store import FILE, open_run
 from coordinator.settings import configure, started_values
 from edge_client.hardware import usable_cores
 from edge_client.job import Job, Outcome
+from fedflock import __version__
 from fedflock.data.arrays import SAMPLE
 from fedflock.data.dataset import NO_LABEL
 from fedflock.errors import UserError
@@ -191,6 +192,8 @@ def _record(store: Store, simulation: Simulation, scenario: Scenario) -> None:
     flags = {"data": Path(scenario.data).name, "models": simulation.models, **vars(scenario.partition)}
     if simulation.options.get("public") == HELD_OUT:
         flags["public"] = HELD_OUT  # and not its path, which differs from run to run
+    started = store.get("flags")  # releases learn differently, so their runs are not compared as seeds of one setting
+    flags["version"] = msgspec.json.decode(started).get("version") if started else __version__
     entries = {"scenario": scenario, "true_noise": noise, "flags": flags}
     with store.transaction():
         store.put({key: msgspec.json.encode(value) for key, value in entries.items()})
