@@ -7,6 +7,7 @@ from scipy.special import softmax
 
 from ..training.augment import Augmentation
 from ..training.loop import steps_of
+from ..training.scoring import logits_of
 from ..training.terms import Advised, Supervised
 from .atlas import Atlas
 from .geometry import Probe
@@ -19,10 +20,11 @@ LABELS, LABEL_WEIGHT = (150, 500), (0.3, 1.0)
 # Networks overtake a linear probe with more classes or longer teaching. Over either range, their lead goes from 0 to 1.
 CLASSES, STEPS = (10, 50), (400, 1200)
 # With no lead, and with all of it:
-OWN_SAY = (0.25, 1.5)  # of the network's logits, beside the probe's, on the device's unlabelled images
+OWN_SAY = (0.25, 2.0)  # of the network's logits, beside the probe's, on the device's unlabelled images
 AGREED_BONUS = (0.0, 3.0)  # added to the probe's logit for the class that the fleet agrees on
 FUSSINESS = (0.0, 4.0)  # a public sample is drawn in proportion to the probe's confidence, to this power
 _CLASS_SMOOTHING = 0.01  # of the public set, so that a class with a few stray samples is not drawn all the time
+_MOST_ALIGNED, _ALIGNING_PASSES, _LEAST_SHARE = 1500, 50, 1e-4
 
 
 def learn(bench: "Workbench", atlas: Atlas, labels: np.ndarray, teacher: Probe, agreed: np.ndarray) -> None:
@@ -39,9 +41,24 @@ def learn(bench: "Workbench", atlas: Atlas, labels: np.ndarray, teacher: Probe, 
     public = Supervised(bench.public, targets, recipe.public_batch, recipe.public_weight, sampling)
 
     advice, prior = teacher.logits(atlas.unlabelled), bench.prior_of(labels[labels >= 0])
+    if lead and len(advice):
+        rows = bench.rng.permutation(len(advice))[:_MOST_ALIGNED]
+        belief = own_say * logits_of(bench.model, atlas.unlabelled_pool.subset(rows))
+        advice += alignment(advice[rows] + belief + prior, 2 * advice[rows] + prior)  # doubled, as a probe is timid
     view: Augmentation = "strong" if lead else "weak"  # a strong view slows the start, and pays later
     batch, weight = recipe.unlabelled_batch, recipe.unlabelled_weight
     bench.train([own, public, Advised(atlas.unlabelled_pool, advice, batch, weight, prior, own_say, view)])
+
+
+def alignment(logits: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """The bias that gives `logits` the class mix of `reference`, after ReMixMatch (Berthelot et al., arXiv 1911.09785).
+
+    A network that teaches itself would otherwise let a hard class be swallowed by its neighbours.
+    """
+    wanted, bias = softmax(reference, axis=1).mean(0) + _LEAST_SHARE, np.zeros(logits.shape[1], np.float32)
+    for _ in range(_ALIGNING_PASSES):
+        bias += np.log(wanted / (softmax(logits + bias, axis=1).mean(0) + _LEAST_SHARE))
+    return bias
 
 
 def _evenly(labels: np.ndarray) -> np.ndarray:

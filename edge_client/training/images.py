@@ -36,6 +36,9 @@ class Pool:
     def resident(self) -> bool:
         return self._resident is not None
 
+    def subset(self, rows: np.ndarray) -> "Pool":
+        return Pool(self._images, self.device, self._rows[rows])
+
     def take(self, rows: Tensor) -> Tensor:
         """Those images as float N×C×H×W in 0..1, on the device."""
         if self._resident is not None:

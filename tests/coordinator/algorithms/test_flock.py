@@ -3,10 +3,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from fedflock_tools.partition import Partition
 from fedflock_tools.simulation.executors import run_job
 
 from edge_client.flock import atlas, lesson, pinning
+from edge_client.training.scoring import logits_of
 from edge_client.workbench import Workbench
 from fedflock.codecs.pins import MAX_PINS, decode_pins, encode_pins
 from fedflock.errors import UserError
@@ -99,6 +101,24 @@ def test_a_network_gains_its_say_by_the_steps_that_it_was_taught(tmp_path, monke
     lessons = [advised["device-0", number] for number in (2, 3, 4)]
     assert [term.augmentation for term in lessons] == ["weak", "strong", "strong"]
     assert [term.own_say for term in lessons] == pytest.approx(np.linspace(*lesson.OWN_SAY, 3))
+
+
+def test_a_network_that_has_lost_a_class_is_still_taught_it(tmp_path, monkeypatch):
+    train, shares = Workbench.train, []
+
+    def watch(bench, terms):
+        if bench.job.round == 3:
+            advised = terms[-1]
+            targets = advised.advice + advised.own_say * torch.tensor(logits_of(bench.model, advised.pool))
+            shares.append(float((targets + advised.bias).softmax(1)[:, 0].mean()))
+            return 0.0
+        train(bench, terms)
+        bench.model.head.bias.data[0] -= 15
+
+    monkeypatch.setattr(Workbench, "train", watch)
+    monkeypatch.setattr(lesson, "STEPS", (0, 1))
+    flock(tmp_path, rounds=3, partition=Partition(3, labels=100), audit=False)
+    assert shares == pytest.approx([0.1] * 3, abs=0.05)
 
 
 def test_an_atlas_of_another_version_is_made_again(tmp_path, monkeypatch):
